@@ -165,6 +165,20 @@ impl Ptr<u8> {
         unsafe { ptr::copy(source.raw()?, self.raw()?, bytes) };
         Ok(())
     }
+
+    /// The same, for bytes that the processor will not read again.
+    pub fn stream_from(self, source: Self, bytes: usize) -> Done {
+        if self.overlaps(source, bytes) {
+            return self.copy_from(source, bytes);
+        }
+        // SAFETY: see the module's documentation. The two ranges are apart.
+        unsafe { crate::uncached::copy(source.raw()?, self.raw()?, bytes) };
+        Ok(())
+    }
+
+    pub fn overlaps(self, other: Self, bytes: usize) -> bool {
+        self.address.abs_diff(other.address) < bytes as u64
+    }
 }
 
 impl Source for Ptr<u8> {

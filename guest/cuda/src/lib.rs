@@ -25,5 +25,6 @@ mod registered;
 mod session;
 mod space;
 mod thread;
+mod uncached;
 
 type Done = Result<(), remoting_cuda::Status>;

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 use std::thread;
 
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
+use remoting_transport::address::WINDOW;
 
 use crate::Done;
 use crate::foreign::Ptr;
@@ -20,14 +21,14 @@ static HELPERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
 });
 
 pub fn copy(target: Ptr<u8>, source: Ptr<u8>, bytes: usize) -> Done {
-    let overlaps = target.address.abs_diff(source.address) < bytes as u64;
-    let is_worth_it = bytes >= 2 * SHORTEST_PART && !overlaps;
+    let is_worth_it = bytes >= 2 * SHORTEST_PART && !target.overlaps(source, bytes);
     let Some(helpers) = is_worth_it.then(|| HELPERS.as_ref()).flatten() else {
         return target.copy_from(source, bytes);
     };
     let (target, source) = (target.required()?, source.required()?);
     let part = bytes.div_ceil(helpers.current_num_threads() + 1).max(SHORTEST_PART);
-    let copy_part = move |at: usize| target.at(at).copy_from(source.at(at), part.min(bytes - at));
+    let copy = if WINDOW.contains(&target.address) { Ptr::stream_from } else { Ptr::copy_from };
+    let copy_part = move |at: usize| copy(target.at(at), source.at(at), part.min(bytes - at));
     helpers.in_place_scope(|scope| {
         for at in (part..bytes).step_by(part) {
             // Only a null pointer is an error, and these are not.
