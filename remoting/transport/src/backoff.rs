@@ -26,6 +26,9 @@ impl Backoff {
         ..Self::new(Duration::from_micros(100))
     };
 
+    /// For a worker that waits for a request. Its nap is most of what a request after a pause loses.
+    pub const ATTENTIVE: Self = Self { longest_nap: Duration::from_micros(25), ..Self::THRIFTY };
+
     /// Polls between looks at the clock.
     const POLLS: u32 = 16;
     /// Past this, the other end may be waiting for this very core.

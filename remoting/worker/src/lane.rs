@@ -66,7 +66,7 @@ impl Lanes {
             worker,
             requests: Reader::new(requests),
             replies: Writer::new(replies),
-            end: End { backoff: Backoff::THRIFTY, rung },
+            end: End { backoff: Backoff::ATTENTIVE, rung },
         };
         lane.start()
     }
@@ -179,7 +179,7 @@ impl Waiting for End {
     type Error = Error;
 
     fn progressed(&mut self) {
-        self.backoff = Backoff::THRIFTY;
+        self.backoff = Backoff::ATTENTIVE;
     }
 
     fn published(&mut self, _: &Writer<Half>) -> Result<(), Error> {
