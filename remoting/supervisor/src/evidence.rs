@@ -4,6 +4,10 @@
 //! whichever process ran last, so an honest worker can be blamed for its neighbour's work. Only
 //! one thing is proof: being named for a period in which it claimed to have no work at all. Being
 //! named too often is mere suspicion, and is put to that test by keeping the worker waiting.
+//!
+//! Not being named proves little too. A round of slices can keep step with the samples, which then
+//! find the same process for many seconds. So a worker that has been missed is given a slightly
+//! shorter slice, which moves the round against the samples, before it is taken to be idle.
 
 /// How much time a worker can be proved to have taken. The driver's own work needs some.
 pub const THEFT_BOUND: f64 = 3.0;
@@ -19,7 +23,11 @@ const SUSPICION_NOISE: f64 = 0.1;
 /// A worker on trial is cleared when it has gone unnamed for this long.
 const TRIAL: f64 = 1.5;
 /// One that is charged for this much time without being named is not running.
-const UNSEEN_CHARGE: f64 = 1.0;
+const UNSEEN_CHARGE: f64 = 2.0;
+/// One that is charged for two samples' time without being named has been missed.
+const MISSED_CHARGE: f64 = 0.4;
+/// What its slice is multiplied by, period after period. Any one of them may keep step again.
+const SHIFTS: [f64; 3] = [0.98, 0.96, 0.94];
 
 /// What NVML says of one worker, for the period that has just ended.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +47,8 @@ pub struct Evidence {
     /// The time, and the charge, since it was last named.
     unseen: f64,
     unseen_charge: f64,
+    /// While it is missed, an index of [`SHIFTS`].
+    shift: Option<usize>,
     stolen: f64,
     suspicion: f64,
     /// Each doubles the bound on suspicion, so that chance does not keep stalling the same worker.
@@ -70,6 +80,8 @@ impl Evidence {
         if seen > 0.0 {
             (self.unseen, self.unseen_charge) = (0.0, 0.0);
         }
+        let next_shift = self.shift.map_or(0, |it| (it + 1) % SHIFTS.len());
+        self.shift = (self.unseen_charge >= MISSED_CHARGE).then_some(next_shift);
         let proved = if self.silent >= period + SAMPLE_LAG { seen } else { 0.0 };
         self.stolen = (self.stolen + proved - THEFT_NOISE * period).max(0.0);
         if !self.is_on_trial() {
@@ -87,6 +99,10 @@ impl Evidence {
 
     pub fn is_thief(&self) -> bool {
         self.stolen > THEFT_BOUND
+    }
+
+    pub fn shift(&self) -> f64 {
+        self.shift.map_or(1.0, |it| SHIFTS[it])
     }
 
     pub fn is_idle(&self) -> bool {

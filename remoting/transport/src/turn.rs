@@ -69,14 +69,29 @@ impl Slice {
     pub const SHORTEST: Self = Self(13);
     /// About what the driver gives each context by itself.
     pub const USUAL: Self = Self(51);
-    /// Longer slices come out shorter than was asked, and so would spoil the shares.
-    pub const LONGEST: Self = Self(126);
+    /// Longer slices come out shorter than was asked, which spoils shares that are not equal.
+    pub const LONGEST_EXACT: Self = Self(126);
+    pub const LONGEST: Self = Self(250);
+    /// Those go in steps this many times as large, to fit in the numbers below the shortest's.
+    const COARSE: u8 = 10;
 
     /// The longest slice within this time, or else the shortest.
     pub fn within(seconds: f64) -> Self {
         let steps = Duration::try_from_secs_f64(seconds + 1e-9).unwrap_or_default().as_micros()
             / Self::STEP.as_micros();
-        Self(steps.try_into().unwrap_or(u8::MAX)).clamp(Self::SHORTEST, Self::LONGEST)
+        let slice = Self(steps.try_into().unwrap_or(u8::MAX)).clamp(Self::SHORTEST, Self::LONGEST);
+        Self(slice.0 / Self::COARSE * Self::COARSE).max(slice.min(Self::LONGEST_EXACT))
+    }
+
+    fn number(self) -> u8 {
+        if self <= Self::LONGEST_EXACT { self.0 } else { (Self::LONGEST.0 - self.0) / Self::COARSE }
+    }
+
+    fn from_number(number: u8) -> Self {
+        match Self(number) {
+            slice if slice >= Self::SHORTEST => slice.min(Self::LONGEST_EXACT),
+            _ => Self(Self::LONGEST.0 - number * Self::COARSE),
+        }
     }
 
     pub fn length(self) -> Duration {
@@ -99,12 +114,12 @@ impl Direction {
         match self {
             Self::Permit(permit) => permit as u8,
             Self::Amend(permit) => (permit as u8).to_ascii_lowercase(),
-            Self::Slice(Slice(steps)) => NUMBERS | steps,
+            Self::Slice(slice) => NUMBERS | slice.number(),
         }
     }
 
     pub fn from_byte(byte: u8) -> Option<Self> {
-        let slice = Slice(byte & !NUMBERS).clamp(Slice::SHORTEST, Slice::LONGEST);
+        let slice = Slice::from_number(byte & !NUMBERS);
         let permits = Permit::ALL.into_iter().flat_map(|it| [Self::Permit(it), Self::Amend(it)]);
         permits.chain([Self::Slice(slice)]).find(|it| it.byte() == byte)
     }
@@ -142,9 +157,11 @@ mod tests {
             Direction::Slice(slice) => Some(slice.length().as_micros()),
             _ => None,
         });
-        assert_eq!(slices.collect::<Vec<_>>(), (520..=5040).step_by(40).collect::<Vec<_>>());
-        let within = [f64::NAN, 0.0, 0.002, 0.002_039, 9.0].map(Slice::within);
-        assert_eq!(within.map(|it| it.length().as_micros()), [520, 520, 2000, 2000, 5040]);
+        let (long, exact) = ((0..13).map(|it| 10_000 - 400 * it), (520..=5040).step_by(40));
+        assert_eq!(slices.collect::<Vec<_>>(), long.chain(exact).collect::<Vec<_>>());
+        let within = [f64::NAN, 0.0, 0.002, 0.002_039, 0.005_19, 0.006_7, 9.0].map(Slice::within);
+        let lengths = within.map(|it| it.length().as_micros());
+        assert_eq!(lengths, [520, 520, 2000, 2000, 5040, 6400, 10_000]);
     }
 
     #[test]

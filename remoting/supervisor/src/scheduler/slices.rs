@@ -62,7 +62,10 @@ impl Scheduler {
         let present = || self.vgpus.values().filter(|it| it.was_active(self.now));
         let shares = || present().map(|it| it.share);
         let (count, total) = (present().map(|_| 1.0).sum::<f64>(), shares().sum::<f64>());
-        let longest = Slice::LONGEST.seconds() / shares().fold(f64::MIN_POSITIVE, f64::max);
+        let largest = shares().fold(f64::MIN_POSITIVE, f64::max);
+        let are_equal = present().all(|it| it.share >= largest && it.busy_contexts() <= 1.0);
+        let longest = if are_equal { Slice::LONGEST } else { Slice::LONGEST_EXACT };
+        let longest = longest.seconds() / largest;
         let usual = Slice::USUAL.seconds() * count / total;
         let uncrowded = Slice::SHORTEST.seconds() / shares().fold(1.0, f64::min);
         let efficient = if self.is_saturated() { LONGEST_ROUND / total } else { 0.0 };
@@ -116,8 +119,9 @@ impl Scheduler {
             let is_lengthened = is_saturated && vgpu.is_crowded(scale) && !overruns;
             let slice =
                 if is_lengthened { CROWDED_SLICE } else { vgpu.share * scale / contexts.max(1.0) };
-            let slice = Slice::within(slice);
             for (&id, worker) in &mut vgpu.workers {
+                let shift = if worker.has_backlog { worker.evidence.shift() } else { 1.0 };
+                let slice = Slice::within(slice * shift);
                 let resized = is_shared.then(|| worker.resize(slice, now)).flatten();
                 let directions = [worker.direct(permit, now), resized];
                 actions.extend(directions.into_iter().flatten().map(|it| Action::Tell(id, it)));

@@ -186,24 +186,12 @@ impl Simulation {
     }
 
     fn sample(&mut self) -> Vec<Action> {
-        // The processes of this simulation would otherwise take strict turns with the sampler.
+        // Without slices this card switches at every step, and would always be at the same process.
         let chance = self.steps.wrapping_mul(2_654_435_761) as usize >> 20;
-        let running = (0..self.processes.len()).filter(|&index| self.processes[index].runs());
-        let lots = |index: usize| match self.has_slices {
-            true => vec![
-                index;
-                self.processes[index]
-                    .slice
-                    .length()
-                    .as_micros()
-                    .div_ceil(200)
-                    .try_into()
-                    .unwrap()
-            ],
-            false => vec![index],
-        };
-        let lots: Vec<_> = running.flat_map(lots).collect();
-        let named = if lots.len() > 1 { lots[chance % lots.len()] } else { self.resident };
+        let running: Vec<_> =
+            (0..self.processes.len()).filter(|&index| self.processes[index].runs()).collect();
+        let is_drawn = !self.has_slices && running.len() > 1;
+        let named = if is_drawn { running[chance % running.len()] } else { self.resident };
         self.processes[named].samples += std::mem::take(&mut self.busy);
         if !self.steps.is_multiple_of(STEPS_IN_SAMPLE * SAMPLES_IN_AUDIT) {
             return Vec::new();

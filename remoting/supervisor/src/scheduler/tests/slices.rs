@@ -32,6 +32,19 @@ fn shares_hold_with_nobody_held_back() {
 }
 
 #[test]
+fn loads_are_right_when_the_round_of_slices_keeps_step_with_nvmls_samples() {
+    // Their rounds are 8 ms, 10 ms and 20 ms long.
+    for percents in [&[62.5, 37.5][..], &[50.0, 30.0, 20.0], &[25.0; 4], &[50.0; 2]] {
+        let mut card = card(&percents.iter().map(|&it| (it, &[LONG][..])).collect::<Vec<_>>());
+        card.run(0.6);
+        for _ in 0..20 {
+            assert_near(&card.run(0.6), percents, 2.0);
+            assert_near(&card.loads, percents, 2.0);
+        }
+    }
+}
+
+#[test]
 fn slices_are_short_while_a_server_is_about_and_nothing_is_wasted_on_it() {
     let mut card = card(&[(25.0, &[SERVER]), (25.0, &[LONG]), (25.0, &[LONG])]);
     assert_near(&card.run(5.0), &[7.7, 46.1, 46.1], 0.5);
@@ -39,7 +52,19 @@ fn slices_are_short_while_a_server_is_about_and_nothing_is_wasted_on_it() {
     assert!(card.nobody_has_waited());
     card.processes[0].habit = Habit::Periodic(0.001, 1000.0);
     card.run(2.0);
-    assert_eq!(card.slices()[1..], [5040; 2]);
+    assert_eq!(card.slices()[1..], [10_000; 2]);
+}
+
+#[test]
+fn slices_outgrow_the_length_that_the_card_keeps_exactly_only_if_all_are_alike() {
+    let slices = |tenants: &[(f64, &[Habit])]| {
+        let mut card = card(tenants);
+        card.run(0.5);
+        card.slices()
+    };
+    assert_eq!(slices(&[(25.0, &[LONG]), (25.0, &[LONG])]), [10_000; 2]);
+    assert_eq!(slices(&[(25.0, &[LONG]), (20.0, &[LONG])]), [5040, 4000]);
+    assert_eq!(slices(&[(25.0, &[LONG]), (25.0, &[LONG; 2])]), [5040, 2520, 2520]);
 }
 
 #[test]
@@ -113,6 +138,8 @@ fn a_kernel_that_waits_for_its_successor_gets_it_in_the_end() {
 #[test]
 fn a_worker_that_hides_its_work_is_killed() {
     let mut card = card(&[(50.0, &[Habit::Silent]), (50.0, &[SHORT])]);
+    // Only in a simulation do the driver's own slices keep step with the samples for ever.
+    card.processes[0].slice = Slice::within(0.0023);
     card.run(20.0);
     assert_eq!(card.deaths(), [Some(Offence::Theft), None]);
 }
