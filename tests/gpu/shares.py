@@ -29,7 +29,7 @@ LEAST_TOTAL = 90
 LEAST_LONE_SPEED = 97
 SETTLING_SECONDS = 0.3
 # What a crowd queues at its start is a debt, which takes this long to run and to be repaid.
-CROWD_SETTLING_SECONDS = 2.5
+CROWD_SETTLING_SECONDS = 4
 
 
 @dataclass(frozen=True)

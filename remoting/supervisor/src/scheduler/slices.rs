@@ -23,6 +23,8 @@ const LONGEST_ROUND: f64 = 0.020;
 const GROWTH_DELAY: f64 = 0.1;
 /// A crowded vGPU is held back anyway, so on a saturated card it need not switch as often as it might.
 const CROWDED_SLICE: f64 = 0.0015;
+/// About what the card loses each time that it turns to another context.
+pub(super) const SWITCH: f64 = 0.0002;
 /// Work that goes on for this long after a yield cannot be held back.
 const OVERRUN: f64 = 0.5;
 /// The most excess that is remembered, unless kernels run on that cannot be held back.
@@ -78,6 +80,10 @@ impl Scheduler {
         let taken = |vgpu: &VgpuTime| if vgpu.wants_time() { vgpu.weight(true) } else { 0.0 };
         let all_due: f64 = self.vgpus.values().map(due).sum();
         let all_taken: f64 = self.vgpus.values().map(taken).sum();
+        // The card switches far more often while a crowd runs than while it is held back.
+        let wanting = self.vgpus.values().filter(|it| it.wants_time());
+        let contexts: f64 = wanting.map(VgpuTime::busy_contexts).sum();
+        let useful = if contexts > 1.0 { all_taken / (all_taken + contexts * SWITCH) } else { 1.0 };
         for vgpu in self.vgpus.values_mut() {
             let (others, fair) = (all_due - due(vgpu), vgpu.share * scale);
             if others > 1e-9 {
@@ -87,7 +93,7 @@ impl Scheduler {
                 let excess = if taken(vgpu) > fair + 1e-9 { excess } else { excess.min(0.0) };
                 let overruns = vgpu.workers.values().any(|it| it.has_drained_for(OVERRUN, now));
                 let most = if overruns { 2.0 * DEBT_BOUND } else { vgpu.excess.max(USUAL_EXCESS) };
-                vgpu.excess = (vgpu.excess + elapsed * excess).clamp(-CREDIT, most);
+                vgpu.excess = (vgpu.excess + useful * elapsed * excess).clamp(-CREDIT, most);
             }
             vgpu.is_held = vgpu.excess > if vgpu.is_held { 0.0 } else { TURN };
         }

@@ -109,6 +109,9 @@ struct Simulation {
     /// Of the resident process's slice.
     left: f64,
     busy: f64,
+    /// What is left of a switch between two slices, and what all switches have taken.
+    switching: f64,
+    lost: f64,
     /// Each process's percentage of the last period, as the scheduler has it.
     loads: Vec<f64>,
 }
@@ -141,13 +144,15 @@ impl Simulation {
         self
     }
 
-    /// Returns each vGPU's percentage of this time.
+    /// Returns each vGPU's percentage of what switching leaves of this time.
     fn run(&mut self, seconds: f64) -> Vec<f64> {
         let end = self.now() + seconds;
         self.processes.iter_mut().for_each(|process| process.used = 0.0);
+        self.lost = 0.0;
         while self.now() < end {
             self.step();
         }
+        let seconds = seconds - self.lost;
         let vgpus = self.processes.chunk_by(|one, other| one.vgpu == other.vgpu);
         vgpus.map(|own| own.iter().map(|it| it.used).sum::<f64>() / seconds * 100.0).collect()
     }
@@ -164,9 +169,18 @@ impl Simulation {
         let mut after =
             (usize::from(!stays)..=count).map(|offset| (self.resident + offset) % count);
         if let Some(next) = after.find(|&index| self.processes[index].runs()) {
-            self.left = if stays { self.left } else { self.processes[next].slice.seconds() } - STEP;
-            self.processes[next].queued -= STEP;
-            self.processes[next].used += STEP;
+            if !stays {
+                self.left = self.processes[next].slice.seconds();
+                let switches = self.has_slices && next != self.resident;
+                self.switching = if switches { super::slices::SWITCH } else { 0.0 };
+            }
+            if self.switching > STEP / 2.0 {
+                (self.switching, self.lost) = (self.switching - STEP, self.lost + STEP);
+            } else {
+                self.left -= STEP;
+                self.processes[next].queued -= STEP;
+                self.processes[next].used += STEP;
+            }
             (self.resident, self.busy) = (next, self.busy + STEP);
         }
         let living = (0..).zip(&mut self.processes).filter(|(_, it)| it.death.is_none());

@@ -33,8 +33,9 @@ fn shares_hold_with_nobody_held_back() {
 
 #[test]
 fn loads_are_right_when_the_round_of_slices_keeps_step_with_nvmls_samples() {
-    // Their rounds are 8 ms, 10 ms and 20 ms long.
-    for percents in [&[62.5, 37.5][..], &[50.0, 30.0, 20.0], &[25.0; 4], &[50.0; 2]] {
+    // With their switches, the first three have rounds of 8 ms, 10 ms and 12.5 ms.
+    for percents in [&[66.0, 34.0][..], &[52.0, 48.0], &[42.0, 33.0, 25.0], &[25.0; 4], &[50.0; 2]]
+    {
         let mut card = card(&percents.iter().map(|&it| (it, &[LONG][..])).collect::<Vec<_>>());
         card.run(0.6);
         for _ in 0..20 {
@@ -47,7 +48,7 @@ fn loads_are_right_when_the_round_of_slices_keeps_step_with_nvmls_samples() {
 #[test]
 fn slices_are_short_while_a_server_is_about_and_nothing_is_wasted_on_it() {
     let mut card = card(&[(25.0, &[SERVER]), (25.0, &[LONG]), (25.0, &[LONG])]);
-    assert_near(&card.run(5.0), &[7.7, 46.1, 46.1], 0.5);
+    assert_near(&card.run(5.0), &[8.5, 45.7, 45.7], 0.5);
     assert_eq!(card.slices(), [2040; 3]);
     assert!(card.nobody_has_waited());
     card.processes[0].habit = Habit::Periodic(0.001, 1000.0);
@@ -69,9 +70,11 @@ fn slices_outgrow_the_length_that_the_card_keeps_exactly_only_if_all_are_alike()
 
 #[test]
 fn processes_gain_a_vgpu_nothing() {
-    for crowd in [&[SHORT; 3][..], &[SHORT; 8], &[LONG; 8], &[Habit::Busy(0.05); 8]] {
+    // The last crowd runs and is held back for a second at a time, which a reading cuts into.
+    let crowds = [&[SHORT; 3][..], &[SHORT; 8], &[LONG; 8], &[Habit::Busy(0.05); 8]];
+    for (crowd, points) in crowds.into_iter().zip([1.0, 1.0, 1.0, 2.0]) {
         let mut card = card(&[(70.0, &[SHORT]), (30.0, crowd)]);
-        assert_near(&card.run(16.0), &[70.0, 30.0], 1.0);
+        assert_near(&card.run(16.0), &[70.0, 30.0], points);
         assert!(card.deaths().iter().all(Option::is_none));
     }
     assert_near(&card(&[(97.0, &[LONG]), (3.0, &[LONG])]).run(10.0), &[97.0, 3.0], 0.5);
@@ -138,8 +141,6 @@ fn a_kernel_that_waits_for_its_successor_gets_it_in_the_end() {
 #[test]
 fn a_worker_that_hides_its_work_is_killed() {
     let mut card = card(&[(50.0, &[Habit::Silent]), (50.0, &[SHORT])]);
-    // Only in a simulation do the driver's own slices keep step with the samples for ever.
-    card.processes[0].slice = Slice::within(0.0023);
     card.run(20.0);
     assert_eq!(card.deaths(), [Some(Offence::Theft), None]);
 }
