@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pynvml
-from processes import Child, Failure, wait_until
+from processes import Child, Failure, family, wait_until
 from rig import PROGRAMS, Rig, Side, add_options, open_rig
 from tenants import SharedCard, TenantTools, Vgpu, shared_card
 
@@ -21,8 +21,8 @@ KINDS = ["plain", "graph", "expandable", "async", "texture", "shared"]
 SLEEPER = [sys.executable, "-P", str(PROGRAMS / "sleeper.py")]
 # A context, its libraries, and what a check needs for a moment.
 OVERHEAD_GIB = 2
-# Long enough for a tenant to count as idle, and for its swap space to be made ready.
-IDLE, SETTLE = 0.7, 25
+# Long enough for a tenant to count as idle.
+IDLE = 0.7
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,15 @@ class Scene:
         if self.ask(tenant, "check") != "True":
             raise Failure("a tenant's memory has changed")
 
+    def on_card(self) -> dict[int, int]:
+        """The bytes of each of its own workers, whose supervisor the resident vGPU started."""
+        processes = pynvml.nvmlDeviceGetComputeRunningProcesses(device())
+        own = family(self.resident.run.pid)
+        return {it.pid: it.usedGpuMemory for it in processes if it.pid in own}
+
 
 def device() -> object:
     return pynvml.nvmlDeviceGetHandleByIndex(0)
-
-
-def on_card() -> dict[int, int]:
-    processes = pynvml.nvmlDeviceGetComputeRunningProcesses(device())
-    return {process.pid: process.usedGpuMemory for process in processes}
 
 
 def free_mib() -> tuple[int, int]:
@@ -108,7 +109,8 @@ def wakes(rig: Rig) -> Iterator[Figure]:
         tenants, seconds = it.tenants(["plain"] * 2, 16), []
         for tenant in tenants * 6:
             seconds.append(float(it.ask(tenant, "touch")))
-            time.sleep(IDLE if len(seconds) > 2 else SETTLE / 2)
+            time.sleep(IDLE)
+        # The first swap of each may find its swap space not yet ready.
         wake = statistics.median(seconds[2:])
         yield Figure("Seconds to wake 16 GiB while another 16 GiB leave", wake, most=1)
         yield Figure("That over copying both ways at once", wake / float(copy), most=1.5)
@@ -117,7 +119,7 @@ def wakes(rig: Rig) -> Iterator[Figure]:
 
         alone = float(it.ask(tenants[1], "work 3"))
         for tenant in tenants:
-            tenant.send("work 30")
+            tenant.send("work 20")
         together = sum(float(it.answer(tenant)) for tenant in tenants)
         yield Figure("Two busy ones that do not fit, over one alone", together / alone, 0.8)
 
@@ -136,13 +138,13 @@ def wakes(rig: Rig) -> Iterator[Figure]:
 
 def parking(rig: Rig) -> Iterator[Figure]:
     with scene(rig, 6) as it:
-        others = on_card()
+        others = it.on_card()
         tenants = it.tenants(["graph", "texture"], 1)
-        workers = on_card().keys() - others.keys()
+        workers = it.on_card().keys() - others.keys()
         if len(workers) != len(tenants):
             raise Failure("NVML does not list the workers")
         it.ask(it.tenants(["plain"], 1)[0], "fill")
-        held = sum(on_card().get(worker, 0) for worker in workers)
+        held = sum(it.on_card().get(worker, 0) for worker in workers)
         yield Figure("MiB that two parked vGPUs hold", held >> 20, most=0)
         for tenant in tenants:
             it.check(tenant)
@@ -164,7 +166,7 @@ def leaks(rig: Rig) -> Iterator[Figure]:
             for victim in doomed:
                 it.ask(victim, "touch")
                 time.sleep(0.2)
-                worker = max(on_card().items(), key=lambda process: process[1])[0]
+                worker = max(it.on_card().items(), key=lambda process: process[1])[0]
                 tenants[0].send("check")
                 time.sleep(delays.uniform(0, 0.06))
                 os.kill(worker, signal.SIGKILL)

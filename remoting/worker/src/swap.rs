@@ -70,7 +70,7 @@ impl Swap {
             return Ok(());
         }
         let saved = self.copying("copy memory out", |context| {
-            shared.iter().try_for_each(|block| block.save(context))
+            shared.iter().try_for_each(|block| block.save(context, || {}))
         });
         saved.unwrap_or(Err(Hindrance::NoContext))
     }
@@ -82,11 +82,9 @@ impl Swap {
         drive!(self.driver, cuDeviceGraphMemTrim(DEVICE)).ok();
         let own = self.blocks.matching(Block::is_on_card);
         ACCOUNT.set_moving(Moving::Out);
-        let swapped = self.copying("copy memory out", |context| {
-            own.iter().try_for_each(|block| block.save(context).map(|()| block.release()))
-        });
+        let swapped = self.copying("copy memory out", |context| save_all(&own, context));
         if swapped.as_ref().is_some_and(Result::is_ok) {
-            // Any are left only if the context has faulted.
+            // The last is left, and more if the context has faulted.
             own.iter().for_each(|block| block.release());
         }
         ACCOUNT.set_moving(Moving::Not);
@@ -98,15 +96,15 @@ impl Swap {
         if absent.is_empty() {
             return Ok(());
         }
-        let (shared, own): (Vec<_>, Vec<_>) = absent.iter().partition(|it| it.is_shared());
+        let (shared, own): (Vec<_>, Vec<_>) = absent.into_iter().partition(|it| it.is_shared());
         let restored = self.copying("bring memory back", |context| {
             ACCOUNT.set_moving(Moving::In);
-            let restored = own.iter().try_for_each(|block| block.restore(context));
+            let restored = restore_all(&own, context);
             if restored.err().is_none_or(Status::is_sticky) {
                 ACCOUNT.has_arrived(0);
             }
             ACCOUNT.set_moving(Moving::Not);
-            restored.and_then(|()| shared.iter().try_for_each(|block| block.restore(context)))
+            restored.and_then(|()| shared.iter().try_for_each(|it| it.restore_shared(context)))
         });
         restored.unwrap_or(Err(Hindrance::NoContext))
     }
@@ -132,4 +130,23 @@ impl Swap {
         drive!(self.driver, cuThreadExchangeStreamCaptureMode(&mut mode)).ok();
         outcome
     }
+}
+
+/// Each block is released while the next is being copied.
+fn save_all(blocks: &[Arc<Block>], context: &mut Context) -> Result<(), Status> {
+    blocks.iter().enumerate().try_for_each(|(index, block)| {
+        block.save(context, || blocks[..index].last().map_or((), |saved| saved.release()))
+    })
+}
+
+/// Each block is placed while the one before is being filled. None is left on the card unfilled.
+fn restore_all(blocks: &[Arc<Block>], context: &mut Context) -> Result<(), Status> {
+    let place = |index: usize| blocks.get(index).map_or(Ok(()), |block| block.place());
+    let mut placed = place(0);
+    for (index, block) in blocks.iter().enumerate() {
+        placed?;
+        let filled = block.fill(context, || placed = place(index + 1));
+        filled.inspect_err(|_| blocks[index..].iter().for_each(|it| it.release()))?;
+    }
+    Ok(())
 }

@@ -149,11 +149,20 @@ impl Block {
         self.state.lock().shared.is_some()
     }
 
-    pub(super) fn save(&self, context: &mut Context) -> Done {
+    /// `meanwhile` may use any other block.
+    pub(super) fn save(&self, context: &mut Context, meanwhile: impl FnOnce()) -> Done {
         let state = self.state.lock();
         let space = state.space.ready(context);
-        // SAFETY: both are as long as the block.
-        self.with_address(&state, |address| unsafe { context.copy(space, address, self.bytes) })
+        // SAFETY: both are as long as the block, and the lock keeps them.
+        self.with_address(&state, |at| unsafe { context.copy(space, at, self.bytes, meanwhile) })
+    }
+
+    /// The reverse, for a block that has been placed.
+    pub(super) fn fill(&self, context: &mut Context, meanwhile: impl FnOnce()) -> Done {
+        let state = self.state.lock();
+        let space = state.space.ready(context);
+        // SAFETY: both are as long as the block, and the lock keeps them.
+        self.with_address(&state, |at| unsafe { context.copy(at, space, self.bytes, meanwhile) })
     }
 
     /// Takes it off the card. Its addresses stay reserved.
@@ -161,35 +170,26 @@ impl Block {
         self.state.lock().release(self.swap);
     }
 
-    /// Either the block is back with all its contents and mappings, or nothing has changed.
-    pub(super) fn restore(&self, context: &mut Context) -> Done {
-        let (swap, state) = (self.swap, &mut *self.state.lock());
-        let token = state.shared.as_ref().map(|shared| shared.token);
-        let theirs = token.and_then(|token| swap.link.fetch(token));
-        let memory = match &theirs {
-            Some(theirs) => shareable::import_allocation(swap.driver, theirs.as_fd())?,
-            None => self.create_again()?,
-        };
-        state.memory = Some(memory);
-        let mut fill = || {
-            for (&address, &mapping) in &state.mappings {
-                map(swap, address, memory, mapping)?;
-            }
-            if theirs.is_some() {
-                return Ok(());
-            }
-            let space = state.space.ready(context);
-            // SAFETY: both are as long as the block.
-            self.with_address(state, |address| unsafe {
-                context.copy(address, space, self.bytes)
-            })?;
-            if let Some(token) = token {
-                let descriptor = shareable::export_allocation(swap.driver, memory)?;
-                swap.link.send_with(&FromWorker::Provide(token), &[descriptor.as_fd()]);
-            }
+    /// Puts it on the card with all its mappings, or not at all. It must then be filled or released.
+    pub(super) fn place(&self) -> Done {
+        self.state.lock().adopt(self.swap, self.create_again()?)
+    }
+
+    /// Either a shared block is back with all its contents and mappings, or nothing has changed.
+    pub(super) fn restore_shared(&self, context: &mut Context) -> Done {
+        let Swap { driver, link, .. } = *self.swap;
+        let token = self.state.lock().shared.as_ref().ok_or(Status::INVALID_VALUE)?.token;
+        if let Some(theirs) = link.fetch(token) {
+            let memory = shareable::import_allocation(driver, theirs.as_fd())?;
+            return self.state.lock().adopt(self.swap, memory);
+        }
+        self.place()?;
+        let provided = self.fill(context, || {}).and_then(|()| {
+            let descriptor = shareable::export_allocation(driver, self.state.lock().memory()?)?;
+            link.send_with(&FromWorker::Provide(token), &[descriptor.as_fd()]);
             Ok(())
-        };
-        fill().inspect_err(|_| state.release(swap))
+        });
+        provided.inspect_err(|_| self.release())
     }
 
     fn create_again(&self) -> Result<Raw, Status> {
@@ -227,6 +227,12 @@ impl State {
     /// It is absent between swaps only after a fault.
     fn memory(&self) -> Result<Raw, Status> {
         self.memory.ok_or(Status::ILLEGAL_ADDRESS)
+    }
+
+    fn adopt(&mut self, swap: &Swap, memory: Raw) -> Done {
+        self.memory = Some(memory);
+        let mapped = self.mappings.iter().try_for_each(|(&at, &it)| map(swap, at, memory, it));
+        mapped.inspect_err(|_| self.release(swap))
     }
 
     fn release(&mut self, swap: &Swap) {

@@ -92,13 +92,22 @@ impl Context {
         }
     }
 
+    /// Runs `meanwhile` once the copy has begun, so that the link does not stand idle for it.
+    ///
     /// # Safety
-    /// Each range must be mapped memory of the card's, or swap space.
-    pub(super) unsafe fn copy(&self, target: u64, source: u64, bytes: u64) -> Done {
+    /// Each range must be mapped memory of the card's, or swap space, until this returns.
+    pub(super) unsafe fn copy(
+        &self,
+        target: u64,
+        source: u64,
+        bytes: u64,
+        meanwhile: impl FnOnce(),
+    ) -> Done {
         // SAFETY: the caller's.
         unsafe {
             drive_unchecked!(self.driver, cuMemcpyAsync(target, source, bytes, self.stream))
         }?;
+        meanwhile();
         drive!(self.driver, cuStreamSynchronize(self.stream))
     }
 }
