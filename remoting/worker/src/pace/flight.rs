@@ -83,6 +83,8 @@ pub struct Flight {
     /// Events to use again, with their contexts.
     spares: Vec<(Raw, Raw)>,
     captures: Vec<Queue>,
+    /// The stream that the driver last found in a capture, until any capture ends.
+    captured: Option<Queue>,
     depth: u32,
     limit: u32,
     horizon: Duration,
@@ -104,6 +106,7 @@ impl Flight {
             marks: VecDeque::new(),
             spares: Vec::new(),
             captures: Vec::new(),
+            captured: None,
             depth: 0,
             limit: *LIMITS.start(),
             horizon: HORIZON,
@@ -149,8 +152,13 @@ impl Flight {
 
     /// Work that is being captured only goes into a graph.
     #[inline]
-    pub fn is_captured(&self, queue: Queue) -> bool {
-        !self.captures.is_empty() && self.driver.is_capturing(queue.stream) == Ok(true)
+    pub fn is_captured(&mut self, queue: Queue) -> bool {
+        if self.captures.is_empty() {
+            return false;
+        } else if self.captured != Some(queue) {
+            self.captured = (self.driver.is_capturing(queue.stream) == Ok(true)).then_some(queue);
+        }
+        self.captured.is_some()
     }
 
     pub fn is_capturing(&self) -> bool {
@@ -163,6 +171,7 @@ impl Flight {
     }
 
     pub fn end_capture(&mut self, queue: Queue) {
+        self.captured = None;
         let found = self.captures.iter().position(|&capture| capture == queue);
         found.map(|index| self.captures.swap_remove(index));
     }
@@ -304,6 +313,7 @@ impl Flight {
 
     /// The driver has destroyed this context's events and streams with it.
     pub fn forget(&mut self, context: Raw) {
+        self.captured = None;
         self.marks.retain(|mark| mark.batch.context != context);
         self.spares.retain(|&(owner, _)| owner != context);
         self.depth = self.marks.iter().map(|mark| mark.batch.count).sum();
