@@ -95,8 +95,8 @@ def scene(rig: Rig, room: int) -> Iterator[Scene]:
 
 
 def answers(rig: Rig) -> Iterator[Figure]:
-    with scene(rig, 8) as it:
-        tenants, order = it.tenants(KINDS, 4), random.Random(17)
+    with scene(rig, 10) as it:
+        tenants, order = it.tenants(KINDS, 5), random.Random(17)
         right = sum(it.ask(order.choice(tenants), "check") == "True" for _ in range(200))
         yield Figure("Right answers of 200, from tenants with three times the room", right, 200)
 
@@ -153,26 +153,23 @@ def parking(rig: Rig) -> Iterator[Figure]:
 def leaks(rig: Rig) -> Iterator[Figure]:
     before, delays = free_mib(), random.Random(17)
     with scene(rig, 2 + OVERHEAD_GIB) as it:
-        tenants = it.tenants(["plain"] * 2, 2)
-        for tenant in tenants * 100:
-            it.check(tenant)
-        tenants.pop().finish(20)
-        victims = [it.vgpu() for _ in range(5)]
-        for _ in range(10):
-            # They are started together, since that takes much longer than a swap.
-            doomed = [it.start(vgpu, "plain", 2) for vgpu in victims]
-            for victim in doomed:
-                it.answer(victim)
-            for victim in doomed:
-                it.ask(victim, "touch")
-                time.sleep(0.2)
-                worker = max(it.on_card().items(), key=lambda process: process[1])[0]
-                tenants[0].send("check")
-                time.sleep(delays.uniform(0, 0.06))
-                os.kill(worker, signal.SIGKILL)
-                if it.answer(tenants[0]) != "True":
-                    raise Failure("a neighbour's death changed a tenant's memory")
-                victim.finish(20)
+        # Its neighbour is no PyTorch program, which would take far longer to start than to swap.
+        [survivor], vgpu, hold = it.tenants(["plain"], 2), it.vgpu(), f"hold {2 << 30}"
+        victim = vgpu.tenant()
+        for _ in range(100):
+            victim.ask(hold)
+            it.check(survivor)
+        for _ in range(50):
+            victim.ask(hold)
+            time.sleep(0.2)
+            worker = max(it.on_card().items(), key=lambda process: process[1])[0]
+            survivor.send("check")
+            time.sleep(delays.uniform(0, 0.06))
+            os.kill(worker, signal.SIGKILL)
+            if it.answer(survivor) != "True":
+                raise Failure("a neighbour's death changed a tenant's memory")
+            victim.child.finish(20)
+            victim = vgpu.tenant()
     with contextlib.suppress(Failure):
         wait_until(lambda: free_mib()[0] >= before[0], rig.limit(10), "")
     card, host = (was - now for was, now in zip(before, free_mib(), strict=True))

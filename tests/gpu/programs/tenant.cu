@@ -204,6 +204,14 @@ void inspect(size_t bytes, bool paints) {
     std::cout << found;
 }
 
+// Keeps the memory that it is first asked for, and writes all of it each time.
+void hold(size_t bytes) {
+    static void *memory;
+    if (!memory) CHECK(cudaMalloc(&memory, bytes));
+    CHECK(cudaMemset(memory, 1, bytes));
+    CHECK(cudaDeviceSynchronize());
+}
+
 // Prints the bytes of a handle of new memory that starts with the pattern.
 void export_pattern() {
     void *memory;
@@ -256,6 +264,10 @@ int main() {
             import_pattern();
         } else if (order == "copy") {
             copy_for_ever();
+        } else if (order == "hold") {
+            size_t bytes;
+            std::cin >> bytes;
+            hold(bytes);
         } else if (order == "paint" || order == "search") {
             size_t bytes;
             std::cin >> bytes;
