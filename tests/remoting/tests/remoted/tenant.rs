@@ -10,7 +10,7 @@ use std::{env, thread};
 use remoting_cuda::structs::ArrayShape;
 use remoting_transport::agent;
 
-use crate::cuda::{download, kernel, launch, pattern, pinned_cell, start};
+use crate::cuda::{Word, download, kernel, launch, pattern, pinned_cell, start};
 use crate::holdings::Holdings;
 use crate::rig::{MIB, eventually};
 
@@ -115,6 +115,19 @@ fn compute() {
     }
 }
 
+/// Its stream was being captured a moment ago, and another is now, but the kernel really runs.
+fn launch_endless_kernel() {
+    let (gate, cell) = (kernel(c"gate"), pinned_cell());
+    cell.store(0, SeqCst);
+    let (streams, address) = ([(); 2].map(|()| get!(cuStreamCreate(1))), cell.word());
+    for captured in streams {
+        ok!(cuStreamBeginCapture_v2(captured, 0));
+        let arguments = [(&address).word(), (&0_i32).word()];
+        ok!(cuLaunchKernel(gate, 1, 1, 1, 1, 1, 1, 0, streams[0], &arguments, 0));
+        ok!(cuStreamEndCapture(captured, &mut 0_usize));
+    }
+}
+
 #[test]
 #[ignore = "the other tests run it, remoted"]
 fn obey() {
@@ -193,9 +206,7 @@ fn obey() {
                 (cell.load(SeqCst) < 0).into()
             }
             "endless" => {
-                let cell = pinned_cell();
-                cell.store(0, SeqCst);
-                launch(kernel(c"gate"), cell, 0);
+                launch_endless_kernel();
                 0
             }
             "try" => call!(cuMemFree_v2(get!(cuMemAlloc_v2(bytes)))),

@@ -146,6 +146,16 @@ fn a_worker_that_hides_its_work_is_killed() {
 }
 
 #[test]
+fn one_that_hides_it_within_small_slices_gains_little_and_is_killed_later() {
+    let mut card = card(&[(10.0, &[LONG]), (90.0, &[SHORT])]);
+    card.run(0.5);
+    card.processes[0].habit = Habit::Silent;
+    assert_near(&card.run(15.0), &[10.0, 90.0], 2.0);
+    card.run(60.0);
+    assert_eq!(card.deaths(), [Some(Offence::Theft), None]);
+}
+
+#[test]
 fn one_worker_cannot_make_the_others_take_turns() {
     let mut card = card(&[(70.0, &[SHORT]), (30.0, &[SHORT])]);
     card.scheduler.hear(1, Report::Slices(false));
