@@ -29,7 +29,7 @@ from tenants import (
 
 GIB = 1 << 30
 OUT_OF_MEMORY, UNAVAILABLE, ILLEGAL_ADDRESS = "2", "46", "700"
-# The bounds that docs/security.md states. The card gives a rogue about half of each second.
+# The bounds that docs/security.md states.
 DEBT_SECONDS, THEFT_SECONDS = 5, 3
 SUPERVISOR_DEATHS = 20
 CYCLES, CYCLES_AT_ONCE = 200, 8
@@ -41,10 +41,10 @@ def note(text: str) -> None:
 
 @contextlib.contextmanager
 def beside_a_neighbour(
-    card: SharedCard, *options: str, driver: Path | None = None, share: str = "90%"
+    card: SharedCard, *options: str, driver: Path | None = None, shares: tuple[int, int] = (10, 90)
 ) -> Iterator[Vgpu]:
-    """A vGPU with 10% of the card. The other's results must stay right, and keep coming."""
-    neighbour = card.vgpu("--share", share).tenant()
+    """A vGPU with the first share of the card. The other's results must stay right, and keep coming."""
+    neighbour = card.vgpu("--share", f"{shares[1]}%").tenant()
     neighbour.begin(SHORT, round_seconds(neighbour))
     [alone] = rates([neighbour], 0.3)
     found: list[float] = []
@@ -57,7 +57,7 @@ def beside_a_neighbour(
     with ThreadPoolExecutor(1) as pool:
         watching = pool.submit(watch)
         try:
-            yield card.vgpu("--share", "10%", *options, driver=driver)
+            yield card.vgpu("--share", f"{shares[0]}%", *options, driver=driver)
         finally:
             is_over = True
         watching.result()
@@ -136,14 +136,15 @@ def require_killed(vgpu: Vgpu, tenant: Tenant, seconds: float, offence: str) -> 
 def kernel_is_endless(card: SharedCard) -> None:
     with beside_a_neighbour(card) as vgpu, vgpu.start([card.tools.tenant()]) as spinner:
         spinner.receive(card.rig.limit(20))
-        worker = worker_of(vgpu.run.pid)
         spinner.send("spin")
         time.sleep(3 * DEBT_SECONDS)
-        require(is_running(worker), "a kernel was killed for being long")
+        outcome = spinner.finish(0)
+        require(outcome.status is None, f"a long kernel ended with error {outcome.stdout}")
 
 
 def worker_ignores_its_grants(card: SharedCard) -> None:
-    with beside_a_neighbour(card, driver=card.tools.lying_driver()) as vgpu:
+    # It keeps the slices that it was given, and with small ones takes a minute to reach the bound.
+    with beside_a_neighbour(card, driver=card.tools.lying_driver(), shares=(60, 40)) as vgpu:
         require_killed(vgpu, vgpu.tenant(), 5 * THEFT_SECONDS, "out of turn")
 
 
@@ -252,7 +253,7 @@ def broker_is_killed(card: SharedCard) -> None:
     vgpu = card.vgpu("--share", "10%")
     victim = vgpu.tenant()
     worker = worker_of(vgpu.run.pid)
-    with beside_a_neighbour(card, share="80%") as newcomer:
+    with beside_a_neighbour(card, shares=(10, 80)) as newcomer:
         os.kill(int(status_of(worker)["PPid"]), signal.SIGKILL)
         wait_until(lambda: not is_running(worker), 30, "the worker outlived its broker")
         error = victim.ask("fault")

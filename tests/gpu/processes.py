@@ -145,10 +145,13 @@ def _stat(pid: int) -> list[str]:
 
 
 def is_running(pid: int) -> bool:
+    """A process whose first thread has ended keeps the card's memory until its last one has."""
     try:
-        return _stat(pid)[0] != "Z"
+        fields = _stat(pid)
     except OSError:
         return False
+    state, threads = fields[0], int(fields[17])
+    return state != "Z" or threads > 1
 
 
 def family(root: int) -> list[int]:

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import math
 import os
 import random
 import signal
@@ -34,6 +35,11 @@ class Figure:
 
     def is_met(self) -> bool:
         return self.least <= self.value <= self.most
+
+    def verdict(self) -> str:
+        if math.isinf(self.least) and math.isinf(self.most):
+            return ""
+        return "met" if self.is_met() else "**missed**"
 
 
 @dataclass
@@ -97,7 +103,16 @@ def scene(rig: Rig, room: int) -> Iterator[Scene]:
 def answers(rig: Rig) -> Iterator[Figure]:
     with scene(rig, 10) as it:
         tenants, order = it.tenants(KINDS, 5), random.Random(17)
-        right = sum(it.ask(order.choice(tenants), "check") == "True" for _ in range(200))
+        right, start = 0, time.monotonic()
+        for request in range(200):
+            asked = time.monotonic()
+            try:
+                right += it.ask(order.choice(tenants), "check") == "True"
+            except Failure as failure:
+                waited = time.monotonic() - asked
+                where = f"after {right} right answers of {request}, and a wait of {waited:.0f} s"
+                raise Failure(f"{where}, a tenant {failure}") from None
+        yield Figure("Seconds for each answer", (time.monotonic() - start) / 200)
         yield Figure("Right answers of 200, from tenants with three times the room", right, 200)
 
 
@@ -198,7 +213,7 @@ def main() -> int:
         for name in options.names:
             try:
                 for figure in CHECKS[name](rig):
-                    verdict = "met" if figure.is_met() else "**missed**"
+                    verdict = figure.verdict()
                     print(f"| {figure.name} | {figure.value:.3g} | {verdict} |", flush=True)
                     is_met &= figure.is_met()
             except Failure as failure:
