@@ -116,14 +116,13 @@ fn compute() {
 }
 
 /// Its stream was being captured a moment ago, and another is now, but the kernel really runs.
-fn launch_endless_kernel() {
-    let (gate, cell) = (kernel(c"gate"), pinned_cell());
-    cell.store(0, SeqCst);
-    let (streams, address) = ([(); 2].map(|()| get!(cuStreamCreate(1))), cell.word());
+fn hog_between_captures() {
+    let (hog, cell) = (kernel(c"hog"), pinned_cell().word());
+    let streams = [(); 2].map(|()| get!(cuStreamCreate(1)));
     for captured in streams {
         ok!(cuStreamBeginCapture_v2(captured, 0));
-        let arguments = [(&address).word(), (&0_i32).word()];
-        ok!(cuLaunchKernel(gate, 1, 1, 1, 1, 1, 1, 0, streams[0], &arguments, 0));
+        let arguments = [(&cell).word(), (&0_i32).word()];
+        ok!(cuLaunchKernel(hog, 1, 1, 1, 1, 1, 1, 0, streams[0], &arguments, 0));
         ok!(cuStreamEndCapture(captured, &mut 0_usize));
     }
 }
@@ -206,13 +205,15 @@ fn obey() {
                 (cell.load(SeqCst) < 0).into()
             }
             "endless" => {
-                launch_endless_kernel();
+                let cell = pinned_cell();
+                cell.store(0, SeqCst);
+                launch(kernel(c"gate"), cell, 0);
                 0
             }
             "try" => call!(cuMemFree_v2(get!(cuMemAlloc_v2(bytes)))),
             "wait" => call!(cuCtxSynchronize()),
             "hog" => {
-                launch(kernel(c"hog"), pinned_cell(), 0);
+                hog_between_captures();
                 0
             }
             "hoard" => {
