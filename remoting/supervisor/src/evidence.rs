@@ -101,6 +101,7 @@ impl Evidence {
         self.stolen > THEFT_BOUND
     }
 
+    /// What its slice is to be multiplied by in this period.
     pub fn shift(&self) -> f64 {
         self.shift.map_or(1.0, |it| SHIFTS[it])
     }

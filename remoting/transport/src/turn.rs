@@ -72,7 +72,7 @@ impl Slice {
     /// Longer slices come out shorter than was asked, which spoils shares that are not equal.
     pub const LONGEST_EXACT: Self = Self(126);
     pub const LONGEST: Self = Self(250);
-    /// Those go in steps this many times as large, to fit in the numbers below the shortest's.
+    /// Slices past the longest exact one go in steps this many times as large.
     const COARSE: u8 = 10;
 
     /// The longest slice within this time, or else the shortest.
@@ -80,9 +80,13 @@ impl Slice {
         let steps = Duration::try_from_secs_f64(seconds + 1e-9).unwrap_or_default().as_micros()
             / Self::STEP.as_micros();
         let slice = Self(steps.try_into().unwrap_or(u8::MAX)).clamp(Self::SHORTEST, Self::LONGEST);
-        Self(slice.0 / Self::COARSE * Self::COARSE).max(slice.min(Self::LONGEST_EXACT))
+        if slice <= Self::LONGEST_EXACT {
+            return slice;
+        }
+        Self(slice.0 - slice.0 % Self::COARSE).max(Self::LONGEST_EXACT)
     }
 
+    /// A byte has seven bits for it. The coarse slices take 0 to 12, which no exact one uses.
     fn number(self) -> u8 {
         if self <= Self::LONGEST_EXACT { self.0 } else { (Self::LONGEST.0 - self.0) / Self::COARSE }
     }

@@ -155,7 +155,8 @@ impl Flight {
     pub fn is_captured(&mut self, queue: Queue) -> bool {
         if self.captures.is_empty() {
             return false;
-        } else if self.captured != Some(queue) {
+        }
+        if self.captured != Some(queue) {
             self.captured = (self.driver.is_capturing(queue.stream) == Ok(true)).then_some(queue);
         }
         self.captured.is_some()

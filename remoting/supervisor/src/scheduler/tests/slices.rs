@@ -33,7 +33,7 @@ fn shares_hold_with_nobody_held_back() {
 
 #[test]
 fn loads_are_right_when_the_round_of_slices_keeps_step_with_nvmls_samples() {
-    // With their switches, the first three have rounds of 8 ms, 10 ms and 12.5 ms.
+    // With their switches, the first two have rounds of 8 ms and 10 ms.
     for percents in [&[66.0, 34.0][..], &[52.0, 48.0], &[42.0, 33.0, 25.0], &[25.0; 4], &[50.0; 2]]
     {
         let mut card = card(&percents.iter().map(|&it| (it, &[LONG][..])).collect::<Vec<_>>());
