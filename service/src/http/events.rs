@@ -5,7 +5,11 @@
 //! shares its latest [`Batch`]. A listener that has kept up takes its events from there. One that
 //! is behind reads the ledger a page at a time, and one that is stalled costs only its last page.
 
-use std::{ops::ControlFlow, sync::Arc, time::Duration};
+use std::{
+    ops::ControlFlow,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use api::{Events, Host};
 use hyper::HeaderMap;
@@ -26,12 +30,18 @@ const LONGEST_STREAM: Duration = Duration::from_secs(600);
 /// A proxy ends a connection that is silent for long.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
+struct Event {
+    record: HistoryRecord,
+    /// As all listeners get it whose token is not limited to a tenant. The first of them writes it.
+    uncensored: OnceLock<Option<String>>,
+}
+
 /// Every event from `after` up to `last`.
 #[derive(Default)]
 struct Batch {
     after: i64,
     last: i64,
-    events: Vec<HistoryRecord>,
+    events: Vec<Event>,
     /// How often the history has become shorter, as it may when a backup is restored.
     rewinds: u64,
 }
@@ -59,13 +69,13 @@ impl Feed {
         Ok(outcome.map_err(|panic| Failure::io("read the history", panic))??)
     }
 
-    async fn page(&self, after: i64) -> Result<Vec<HistoryRecord>> {
+    async fn page(&self, after: i64) -> Result<Vec<Event>> {
         let query =
             HistoryQuery { after: Some(after), limit: Some(PAGE.into()), ..Default::default() };
         self.read(move |manager| {
             let mut events = Vec::new();
-            let keep = |event| {
-                events.push(event);
+            let keep = |record| {
+                events.push(Event { record, uncensored: OnceLock::new() });
                 ControlFlow::Continue(())
             };
             manager.each_event(&query, keep).map(|()| events)
@@ -94,7 +104,7 @@ impl Feed {
             return Ok((newest != before.last).then_some(batch));
         }
         let events = self.page(before.last).await?;
-        let last = events.last().map_or(before.last, |event| event.sequence);
+        let last = events.last().map_or(before.last, |event| event.record.sequence);
         Ok(Some(Batch { after: before.last, last, events, rewinds }))
     }
 
@@ -178,15 +188,22 @@ impl Listener {
     }
 
     /// Moves past these events, and gives the text of those that are for this listener.
-    fn pass(&mut self, events: &[HistoryRecord]) -> Option<String> {
+    fn pass(&mut self, events: &[Event]) -> Option<String> {
         let (seen, mut text) = (self.cursor, String::new());
-        for event in events.iter().filter(|event| event.sequence > seen) {
-            self.cursor = event.sequence;
-            if self.tenant.is_none() || event.tenant == self.tenant {
-                let data = serde_json::to_string(&self.host.censor(event.clone())).ok()?;
-                text += &format!("id: {}\ndata: {data}\n\n", event.sequence);
+        for Event { record, uncensored } in events.iter().filter(|it| it.record.sequence > seen) {
+            self.cursor = record.sequence;
+            if self.tenant.is_some() && record.tenant != self.tenant {
+                continue;
+            }
+            match self.host.tenant {
+                Some(_) => text += &frame(&self.host.censor(record.clone()))?,
+                None => text += uncensored.get_or_init(|| frame(record)).as_ref()?,
             }
         }
         Some(text)
     }
+}
+
+fn frame(record: &HistoryRecord) -> Option<String> {
+    Some(format!("id: {}\ndata: {}\n\n", record.sequence, serde_json::to_string(record).ok()?))
 }
