@@ -22,6 +22,8 @@ use support::host::{Host, PLANS, Server};
 const PER_CARD: u32 = 25;
 const LISTENERS: usize = 200;
 const STALLED: usize = 50;
+/// For the server to fill the stalled ones' sockets. Work is slower after a pause, so both sides have it.
+const PAUSE: Duration = Duration::from_secs(3);
 
 fn milliseconds(work: impl FnOnce()) -> f64 {
     let began = Instant::now();
@@ -86,8 +88,7 @@ fn while_listening<T>(server: &Server, work: impl FnOnce() -> T) -> T {
     };
     let (mut listeners, is_over) =
         (Vec::from_iter((0..LISTENERS).map(listen)), AtomicBool::new(false));
-    // The server is still filling the stalled ones' sockets.
-    thread::sleep(Duration::from_secs(3));
+    thread::sleep(PAUSE);
     thread::scope(|threads| {
         threads.spawn(|| {
             let mut heard = vec![Vec::new(); LISTENERS - STALLED];
@@ -122,13 +123,16 @@ fn sales() -> ([f64; 2], f64) {
         Vec::from_iter((0..30).map(&mut sale))
     };
     let (mut alone, mut watched) = (Vec::new(), Vec::new());
-    for round in 0..10 {
+    for round in 0..30 {
+        thread::sleep(PAUSE);
         alone.extend(sell(2 * round));
         watched.extend(while_listening(&server, || sell(2 * round + 1)));
     }
     let status = fs::read_to_string(format!("/proc/{}/status", server.process.0.id())).unwrap();
     let peak_kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
-    ([alone, watched].map(median), peak_kib.parse::<f64>().unwrap() / 1024.0)
+    // Listeners are served in bursts, which a median would not see.
+    let mean = |times: Vec<f64>| times.iter().sum::<f64>() / times.len() as f64;
+    ([alone, watched].map(mean), peak_kib.parse::<f64>().unwrap() / 1024.0)
 }
 
 fn main() -> ExitCode {
