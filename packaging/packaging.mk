@@ -1,7 +1,7 @@
 # The packages. docs/installing.md describes them. PROFILE=dev packs unoptimised programs.
 
 PROFILE ?= release
-PACKAGED := vgpuctl vgpuctl-service remoting-supervisor remoting-broker remoting-worker vgpu-guest guest-cuda guest-nvml
+PACKAGED := vgpuctl vgpuctl-service remoting-supervisor remoting-broker remoting-worker vgpu-guest guest-cuda guest-nvml guest-nvcuvid
 BUILT = $(or $(CARGO_TARGET_DIR),target)/$(shell uname -m)-unknown-linux-gnu/$(PROFILE:dev=debug)
 PACKAGES = $(or $(CARGO_TARGET_DIR),target)/$(PROFILE:dev=debug)/packages
 PACK = PROFILE=$(PROFILE) PACKAGED="$(PACKAGED)" BUILT="$(BUILT)" PACKAGES="$(PACKAGES)"

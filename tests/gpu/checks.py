@@ -143,6 +143,8 @@ def python_checks() -> Iterator[tuple[str, Check]]:
     yield "pytorch.nccl_two_ranks", nccl_two_ranks
     for name in ("jax", "cupy", "curand", "pynvml"):
         yield f"library.{name}", partial(python_program, "libraries.py", name)
+    for name in ("engines", "batched", "single", "threads", "damaged", "torchvision"):
+        yield f"jpeg.{name}", partial(python_program, "jpeg.py", name)
     for name in WORKLOADS:
         yield f"workload.{name}", partial(workload, name)
     for name in PYTORCH_PROGRAMS:

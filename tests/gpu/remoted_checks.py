@@ -6,7 +6,7 @@ import sys
 import time
 
 from checks import FEW_THREADS, Check, Trial
-from processes import Child, Failure, is_running, wait_until, worker_of
+from processes import Child, Failure, Skipped, is_running, wait_until, worker_of
 from rig import HIDE_GPU, PROGRAMS, Side
 from values import result_row
 
@@ -63,6 +63,16 @@ def memory_limit_in_nvml(trial: Trial) -> None:
 def pytorch_survives_the_memory_limit(trial: Trial) -> None:
     program = [sys.executable, str(PROGRAMS / "pytorch.py"), "out_of_memory"]
     trial.run(Side.REMOTED, program, 120, FEW_THREADS, memory="4GiB").require_success()
+
+
+def jpeg_buffers_keep_to_the_limit(trial: Trial) -> None:
+    program = [sys.executable, str(PROGRAMS / "jpeg.py"), "hoard"]
+    outcome = trial.run(Side.REMOTED, program, 120, FEW_THREADS, memory="4GiB").require_success()
+    ends = result_row(outcome.stdout)["value"]
+    if not isinstance(ends, list):
+        raise Skipped(f"nvJPEG finds no hardware decoder, and gives {ends}")
+    is_kept = all(8 <= count < 16 and code == 2 for count, code in ends)
+    require(is_kept, f"buffers of 256 MiB ended with these counts and errors: {ends}")
 
 
 def exit_status_is_passed_on(trial: Trial) -> None:
@@ -131,6 +141,7 @@ CONCURRENT = named(
     no_way_to_allocate_passes_the_limit,
     memory_limit_in_nvml,
     pytorch_survives_the_memory_limit,
+    jpeg_buffers_keep_to_the_limit,
     exit_status_is_passed_on,
     worker_dies_between_calls,
     worker_dies_during_a_wait,

@@ -154,15 +154,26 @@ def wakes(rig: Rig) -> Iterator[Figure]:
 def parking(rig: Rig) -> Iterator[Figure]:
     with scene(rig, 6) as it:
         others = it.on_card()
-        tenants = it.tenants(["graph", "texture"], 1)
+        tenants = it.tenants(["graph", "texture", "jpeg"], 1)
+        for tenant in tenants:
+            it.check(tenant)
         workers = it.on_card().keys() - others.keys()
         if len(workers) != len(tenants):
             raise Failure("NVML does not list the workers")
         it.ask(it.tenants(["plain"], 1)[0], "fill")
         held = sum(it.on_card().get(worker, 0) for worker in workers)
-        yield Figure("MiB that two parked vGPUs hold", held >> 20, most=0)
+        yield Figure("MiB that three parked vGPUs hold", held >> 20, most=0)
         for tenant in tenants:
             it.check(tenant)
+
+
+def decoding(rig: Rig) -> Iterator[Figure]:
+    """A tenant with a hardware decoder is never parked, and must still make room."""
+    with scene(rig, 8) as it:
+        right = sum(
+            it.ask(one, "check") == "True" for one in it.tenants(["decoder", "plain"], 4) * 4
+        )
+        yield Figure("Right answers of 8, with a JPEG decoder that is swapped", right, 8)
 
 
 def leaks(rig: Rig) -> Iterator[Figure]:
@@ -194,7 +205,7 @@ def leaks(rig: Rig) -> Iterator[Figure]:
 
 
 CHECKS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
-    check.__name__: check for check in (answers, wakes, parking, leaks)
+    check.__name__: check for check in (answers, wakes, parking, decoding, leaks)
 }
 
 

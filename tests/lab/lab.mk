@@ -3,7 +3,7 @@
 LAB := tests/lab/lab
 LAB_PROGRAMS := $(or $(CARGO_TARGET_DIR),target)
 LAB_FILES := vgpuctl vgpuctl-service lab-tests vgpu-supervisor vgpu-broker vgpu-worker libtest_cuda_driver.so libnvml_sim.so \
-	vgpu-guest libvgpu_cuda.so libvgpu_nvml.so lab-tenant lab-pixel example-panel
+	vgpu-guest libvgpu_cuda.so libvgpu_nvml.so libvgpu_nvcuvid.so lab-tenant lab-pixel example-panel
 LAB_TESTS := $(LAB) run $(foreach file,$(LAB_FILES),--with "$(LAB_PROGRAMS)/debug/$(file)") lab-tests
 LAB_MESA := qemu-system-modules-opengl libgl1-mesa-dri libegl1 libegl-mesa0 libgles2 libgl1 libopengl0
 

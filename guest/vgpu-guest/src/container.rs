@@ -19,7 +19,14 @@ use remoting_transport::agent::{self, DEFAULT_SOCKET};
 use crate::status::Unreachable;
 
 const INSTALLED: &str = "/usr/lib/vgpu-guest";
-const LIBRARIES: [&str; 4] = ["libcuda.so", "libcuda.so.1", "libnvidia-ml.so", "libnvidia-ml.so.1"];
+const LIBRARIES: [&str; 6] = [
+    "libcuda.so",
+    "libcuda.so.1",
+    "libnvidia-ml.so",
+    "libnvidia-ml.so.1",
+    "libnvcuvid.so",
+    "libnvcuvid.so.1",
+];
 /// Where the loader of one family of distributions or another looks without being told.
 const LIBRARY_FOLDERS: [&str; 2] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64"];
 /// JAX looks for this node before it tries CUDA.

@@ -6,6 +6,7 @@
 pub mod calls;
 pub mod constants;
 pub mod image;
+pub mod jpeg;
 pub mod param;
 mod request;
 mod status;

@@ -28,6 +28,11 @@ pub enum Kind {
     Mipmap,
     TextureReference,
     SurfaceReference,
+    /// This and the rest are `libnvcuvid`'s.
+    Decoder,
+    Bitstream,
+    DecoderSurface,
+    Fence,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -139,6 +144,10 @@ pub enum Rule {
     OnDevice,
     /// The properties of an allocation, which must be the device's and not managed.
     DeviceAllocation,
+    /// A picture for a JPEG engine, whose tables must fit the engine's.
+    Picture,
+    /// A question about the JPEG engines, and no others.
+    JpegLimits,
 }
 
 impl Layout {

@@ -63,6 +63,8 @@ pub struct Parts {
     pub programs: Programs,
     pub cuda: PathBuf,
     pub nvml: PathBuf,
+    /// Only nvJPEG's hardware decoder needs it, so a run does without.
+    pub nvcuvid: PathBuf,
     /// Stands in for `nvidia-smi`. A run does without, unless that is its program.
     pub smi: PathBuf,
 }
@@ -73,6 +75,7 @@ impl Parts {
             programs: Programs::in_directory(directory),
             cuda: directory.join("libvgpu_cuda.so"),
             nvml: directory.join("libvgpu_nvml.so"),
+            nvcuvid: directory.join("libvgpu_nvcuvid.so"),
             smi: directory.join("vgpu-guest"),
         }
     }
@@ -161,7 +164,9 @@ fn prepare_guest(
 ) -> io::Result<(tempfile::TempDir, UnixListener)> {
     let private = Permissions::from_mode(0o700);
     let directory = tempfile::Builder::new().prefix("vgpu-").permissions(private).tempdir()?;
-    for (name, library) in [("libcuda", &parts.cuda), ("libnvidia-ml", &parts.nvml)] {
+    let nvcuvid = parts.nvcuvid.exists().then_some(("libnvcuvid", &parts.nvcuvid));
+    let needed = [("libcuda", &parts.cuda), ("libnvidia-ml", &parts.nvml)];
+    for (name, library) in needed.into_iter().chain(nvcuvid) {
         for suffix in ["so", "so.1"] {
             symlink(library.canonicalize()?, directory.path().join(format!("{name}.{suffix}")))?;
         }

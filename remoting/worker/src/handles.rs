@@ -52,7 +52,7 @@ pub struct Handles {
 pub fn constant(kind: Kind, value: u64) -> Option<Raw> {
     let constants: &[Raw] = match kind {
         Kind::Stream => &[Raw::NULL, Raw::LEGACY_STREAM, Raw::PER_THREAD_STREAM],
-        Kind::Context => &[Raw::NULL],
+        Kind::Context | Kind::Fence => &[Raw::NULL],
         _ => &[],
     };
     constants.iter().copied().find(|&raw| raw.passed() == value)

@@ -18,6 +18,7 @@ mod holds;
 mod identity;
 mod lane;
 mod link;
+mod nvcuvid;
 mod pace;
 mod printed;
 mod process;

@@ -13,7 +13,7 @@ use remoting_transport::worker::{FromWorker, Step};
 use crate::account::{ACCOUNT, Moving};
 use crate::checkpoint::Checkpoint;
 use crate::swap::Swap;
-use crate::{Error, Worker, pace, slices, stop};
+use crate::{Error, Worker, nvcuvid, pace, slices, stop};
 
 /// A worker is idle after one such period with no call, if its work has ended.
 const LOOK_EVERY: Duration = Duration::from_millis(25);
@@ -34,6 +34,8 @@ pub enum Hindrance {
     HostMemory(u64),
     #[error("a stream is being captured")]
     Capturing,
+    #[error("a process has a hardware decoder of nvJPEG's")]
+    Decoding,
     #[error("a process that shares memory has no context")]
     NoContext,
     #[error("NVIDIA's driver cannot {0}: {1}")]
@@ -142,6 +144,9 @@ impl Mover {
         let (on_card, swapped) = ACCOUNT.held();
         if self.worker.pace.is_capturing() {
             return Err(Hindrance::Capturing);
+        } else if nvcuvid::decoders() != 0 {
+            // The driver would take the checkpoint, and the decoder would hang after the restore.
+            return Err(Hindrance::Decoding);
         } else if !host_memory::can_give(on_card) {
             return Err(Hindrance::HostMemory(on_card));
         }

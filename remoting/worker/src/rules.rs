@@ -6,6 +6,7 @@ use remoting_cuda::Status;
 use remoting_cuda::constants::{
     allocation_type, handle_type, location, memory_operation, memory_type, resource_type,
 };
+use remoting_cuda::jpeg::{Limits, Picture};
 use remoting_cuda::param::{self, Kind, Layout, Rule};
 use remoting_cuda::structs::{
     AllocationProperties, Copy3d, CopyEnd, LaunchAttribute, Location, MemoryOperation, Memset,
@@ -80,6 +81,8 @@ impl Admission<'_> {
                 set_field(self.bytes, 8, data);
                 Ok(())
             }
+            Rule::Picture => read::<Picture>(self.bytes)?.check(),
+            Rule::JpegLimits => read::<Limits>(self.bytes)?.check(),
             Rule::OnDevice => on_device(read(self.bytes)?),
             Rule::DeviceAllocation => {
                 let properties: AllocationProperties = read(self.bytes)?;

@@ -39,11 +39,12 @@ pub struct Scope<'a> {
     pub request: &'a mut Request,
     /// The guest's current context.
     pub context: Id,
-    /// The graph, node, code and array that the request named first, which own what it returns.
+    /// The graph, node, code, array and decoder that the request named first, which own what it returns.
     pub graph: Id,
     pub node: Id,
     pub code: Id,
     array: Id,
+    decoder: Id,
     /// The event that the request named, if processes share it.
     pub shared_event: Option<Arc<SharedEvent>>,
     /// The arguments as the guest gave them, and as they were admitted. Handlers change neither.
@@ -84,6 +85,7 @@ pub fn serve(
             node: 0,
             code: 0,
             array: 0,
+            decoder: 0,
             shared_event: None,
             holds: Holds::default(),
             released: None,
@@ -211,6 +213,7 @@ impl Scope<'_> {
             Kind::Module | Kind::Library | Kind::Kernel => first(&mut self.code, id),
             Kind::Function => first(&mut self.code, entry.owners.parent),
             Kind::Array | Kind::Mipmap => first(&mut self.array, id),
+            Kind::Decoder => first(&mut self.decoder, id),
             Kind::Event if entry.attachment.is_some() => self.shared_event = handles.attachment(id),
             _ => {}
         }
@@ -297,13 +300,14 @@ impl Scope<'_> {
             Kind::Array if !is_new => self.array,
             Kind::Module | Kind::Function | Kind::Kernel => self.code,
             Kind::TextureReference | Kind::SurfaceReference => self.code,
+            Kind::Bitstream | Kind::DecoderSurface | Kind::Fence => self.decoder,
             _ => 0,
         };
         let context = match kind {
             Kind::Function if handles.get(Kind::Module, parent).is_ok() => 0,
             Kind::Array if !is_new => 0,
             Kind::Function | Kind::Module | Kind::Stream | Kind::Event => self.context,
-            Kind::Array | Kind::Mipmap => self.context,
+            Kind::Array | Kind::Mipmap | Kind::Decoder => self.context,
             _ => 0,
         };
         Owners { parent, context }

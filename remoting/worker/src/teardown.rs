@@ -31,8 +31,9 @@ impl Worker {
             // A token goes before its memory, so that the memory is never left uncounted.
             region.exported = None;
         }
-        let has_variables = matches!(kind, Kind::Context | Kind::Module | Kind::Library);
-        let _unlisted = has_variables.then(|| self.unlisted.write());
+        let has_unlisted_memory = matches!(kind, Kind::Context | Kind::Module | Kind::Library)
+            || matches!(kind, Kind::Decoder | Kind::Bitstream | Kind::DecoderSurface);
+        let _unlisted = has_unlisted_memory.then(|| self.unlisted.write());
         Teardown { worker: self, owner, closed, regions, _unlisted }
     }
 }

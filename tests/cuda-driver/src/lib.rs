@@ -19,6 +19,7 @@ mod arrays;
 mod checkpoint;
 mod device;
 mod graphs;
+mod jpeg;
 mod kernel_driver;
 mod kernels;
 mod memory;

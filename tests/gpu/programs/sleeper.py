@@ -12,8 +12,11 @@
 
 import ctypes
 import os
+import runpy
 import sys
 import time
+from pathlib import Path
+from types import SimpleNamespace
 
 KIND, GIB = sys.argv[1], int(sys.argv[2])
 ALLOCATORS = {"expandable": "expandable_segments:True", "async": "backend:cudaMallocAsync"}
@@ -76,6 +79,26 @@ def through_texture(pieces):
     return lambda: [add((WORDS // 1024,), (1024,), (cupy.asarray(it), ones)) for it in pieces]
 
 
+def beside_jpeg(pieces):
+    """It keeps nvJPEG's hardware decoder from one step to the next, or makes one for each."""
+    jpeg = SimpleNamespace(**runpy.run_path(Path(__file__).with_name("jpeg.py")))
+    picture, kept = jpeg.Picture(0, (640, 480)), []
+
+    def step():
+        if not kept:
+            handle = jpeg.create("CreateEx", jpeg.HARDWARE, None, None, 0)
+            kept.extend([handle, jpeg.create("JpegStateCreate", handle)])
+        picture.room.zero_()
+        jpeg.decode_batch(*kept, [picture], jpeg.RGBI)
+        picture.require_likeness()
+        if KIND == "jpeg":
+            jpeg.call("JpegStateDestroy", kept.pop())
+            jpeg.call("Destroy", kept.pop())
+        add_one(pieces)
+
+    return step
+
+
 def timed(action):
     start = time.perf_counter()
     action()
@@ -112,7 +135,13 @@ def checkpoint():
 def main():
     base = torch.arange(WORDS, dtype=torch.int32, device="cuda")
     pieces = [base + index for index in range(4 * GIB - 1)]
-    ways = {"graph": through_graph, "shared": through_sibling, "texture": through_texture}
+    ways = {
+        "graph": through_graph,
+        "shared": through_sibling,
+        "texture": through_texture,
+        "jpeg": beside_jpeg,
+        "decoder": beside_jpeg,
+    }
     step = ways[KIND](pieces) if KIND in ways else lambda: add_one(pieces)
     weights, out = (torch.randn((4096, 4096), device="cuda", dtype=torch.bfloat16) for _ in "ab")
 

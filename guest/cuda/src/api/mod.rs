@@ -9,6 +9,7 @@ mod graphs;
 mod hints;
 mod host_memory;
 mod jit;
+mod jpeg;
 mod launches;
 mod managed;
 mod modules;

@@ -10,10 +10,10 @@ use std::sync::{LazyLock, OnceLock};
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
-use remoting_cuda::Status;
 use remoting_cuda::calls::{self, Call};
 use remoting_cuda::structs::{DriverPlaces, RUNTIME_TABLE, VALIDITY_TABLE};
 use remoting_cuda::wire::Arg;
+use remoting_cuda::{Status, jpeg};
 use remoting_transport::address::PRIMARY_CONTEXT;
 use zerocopy::IntoBytes;
 
@@ -25,10 +25,13 @@ use crate::{Done, report, session};
 const STORAGE_TABLE: u128 = 0xc693336e_1121_df11_a8c3_68f355d89593;
 
 macro_rules! slots {
-    ($($slot:literal => $function:expr),*) => { &[$(($slot, Address($function as _))),*] };
+    ($($slot:expr => $function:expr),* $(,)?) => {
+        &[$(($slot, $crate::entry::Address($function as _))),*]
+    };
 }
+pub(super) use slots;
 
-type Slots = &'static [(usize, Address)];
+pub type Slots = &'static [(usize, Address)];
 
 /// Each table's id, its length in words, and the slots that are served.
 static TABLES: &[(u128, usize, Slots)] = &[
@@ -55,6 +58,7 @@ static TABLES: &[(u128, usize, Slots)] = &[
     (0x6e163fbe_b958_444d_835c_e182aff1991e, 99, slots![7 => each_function]),
     // cuBLASLt crashes without this table, and needs none of its slots.
     (0x1734dc26_800d_4745_8726_c0f1e7dd8bca, 17, slots![]),
+    (jpeg::GUEST_TABLE, jpeg::slot::REFUSE + 1, super::jpeg::SLOTS),
 ];
 
 /// The tables and slots that libraries ask for, and do without to the same result. Each is named

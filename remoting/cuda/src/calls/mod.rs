@@ -174,6 +174,7 @@ mod arrays;
 mod contexts;
 mod copies;
 mod graphs;
+mod jpeg;
 mod launches;
 mod memory;
 mod modules;
@@ -186,6 +187,7 @@ pub use arrays::*;
 pub use contexts::*;
 pub use copies::*;
 pub use graphs::*;
+pub use jpeg::*;
 pub use launches::*;
 pub use memory::*;
 pub use modules::*;
@@ -193,7 +195,7 @@ pub use sharing::*;
 pub use streams::*;
 pub use unserved::unserved;
 
-/// The rows, under the headings that the manual gives them.
+/// The rows of the driver API, under the headings that the manual gives them.
 pub fn families() -> [(&'static str, &'static [&'static Call]); 9] {
     [
         ("Devices and contexts", contexts::ROWS),
@@ -209,5 +211,5 @@ pub fn families() -> [(&'static str, &'static [&'static Call]); 9] {
 }
 
 pub fn all() -> impl Iterator<Item = &'static Call> {
-    families().into_iter().flat_map(|(_, rows)| rows.iter().copied())
+    families().into_iter().flat_map(|(_, rows)| rows).chain(jpeg::ROWS).copied()
 }

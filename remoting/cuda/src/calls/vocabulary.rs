@@ -4,6 +4,7 @@ use std::mem::offset_of;
 
 pub use crate::calls::Cost::*;
 pub use crate::constants::*;
+use crate::jpeg::{JPEG_ENGINE, Limits, Picture};
 pub use crate::param::Count::{Computed, Fixed, Of, PointedToBy};
 pub use crate::param::Kind::*;
 pub use crate::param::Param::{
@@ -115,6 +116,18 @@ pub const UPDATE_RESULT: Layout = Layout {
     ..layout::<UpdateResult>(Rule::None)
 };
 
+pub const JPEG: Param = OneOf(&[JPEG_ENGINE]);
+/// A surface in any other format is an array, whose handle would come back in place of an address.
+pub const LINEAR_FORMAT: Param = OneOf(&[1, 2, 4, 8, 0x10, 0x20, 0x40, 0x80, 0x100, 0x200, 0x400]);
+pub const JPEG_LIMITS: Layout = layout::<Limits>(Rule::JpegLimits);
+pub const PICTURE: Layout = Layout {
+    given: &[
+        (offset_of!(Picture, bitstream), Bitstream),
+        (offset_of!(Picture, surface), DecoderSurface),
+    ],
+    ..layout::<Picture>(Rule::Picture)
+};
+
 pub const fn handle(kind: Kind) -> &'static Layout {
     macro_rules! layouts {
         ($($kind:ident)*) => {
@@ -130,7 +143,8 @@ pub const fn handle(kind: Kind) -> &'static Layout {
         };
     }
     layouts!(Context Module Library Function Kernel Linker Stream Event Pool Allocation Graph Node
-        Executable UserObject Array Mipmap TextureReference SurfaceReference)
+        Executable UserObject Array Mipmap TextureReference SurfaceReference Decoder Bitstream
+        DecoderSurface Fence)
 }
 
 pub const fn given(layout: &'static Layout) -> Param {

@@ -48,6 +48,9 @@ fn c_type(kind: Kind) -> &'static str {
         Kind::Mipmap => "CUmipmappedArray",
         Kind::TextureReference => "CUtexref",
         Kind::SurfaceReference => "CUsurfref",
+        Kind::Decoder | Kind::Bitstream | Kind::DecoderSurface | Kind::Fence => {
+            unreachable!("no header declares {kind:?}")
+        }
     }
 }
 

@@ -8,6 +8,7 @@ mod events;
 mod flags;
 mod graphs;
 mod jit;
+mod jpeg;
 mod launches;
 mod measured;
 mod memory;
@@ -74,6 +75,7 @@ impl Handlers {
             events::TABLE,
             flags::TABLE,
             graphs::TABLE,
+            jpeg::TABLE,
             launches::TABLE,
             memory::TABLE,
             modules::TABLE,

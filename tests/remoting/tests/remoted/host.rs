@@ -133,7 +133,11 @@ impl Host {
     /// Starts an agent with these libraries, trying until it is welcomed.
     pub fn boot_with(&self, id: &str, libraries: &Path) -> Vm {
         let vm = Vm(TempDir::new().unwrap());
-        for (name, ours) in [("libcuda.so.1", "cuda"), ("libnvidia-ml.so.1", "nvml")] {
+        for (name, ours) in [
+            ("libcuda.so.1", "cuda"),
+            ("libnvidia-ml.so.1", "nvml"),
+            ("libnvcuvid.so.1", "nvcuvid"),
+        ] {
             symlink(libraries.join(format!("libvgpu_{ours}.so")), vm.0.path().join(name)).unwrap();
         }
         let listener = UnixListener::bind(vm.socket()).unwrap();

@@ -15,6 +15,7 @@ mod host;
 mod host_memory;
 mod hostile;
 mod isolation;
+mod jpeg;
 mod launches;
 mod lifetime;
 mod memory;

@@ -40,6 +40,8 @@ impl Rig {
             ("vgpu-worker", env!("CARGO_BIN_EXE_test-worker").into()),
             ("libvgpu_cuda.so", built("libvgpu_cuda.so")),
             ("libvgpu_nvml.so", built("libvgpu_nvml.so")),
+            ("libvgpu_nvcuvid.so", built("libvgpu_nvcuvid.so")),
+            ("libnvcuvid.so.1", "libcuda.so.1".into()),
             ("vgpu-supervisor", env!("CARGO_BIN_EXE_test-supervisor").into()),
             ("vgpu-broker", env!("CARGO_BIN_EXE_test-broker").into()),
             ("libnvidia-ml.so.1", "libcuda.so.1".into()),

@@ -154,6 +154,17 @@ fn a_tenant_that_cannot_be_parked_stays_swapped_and_its_neighbour_is_told() {
 }
 
 #[test]
+fn a_tenant_is_not_parked_while_it_has_a_jpeg_decoder() {
+    let (host, [vm, other_vm]) = crowded(ROOM);
+    let (mut tenant, mut neighbour) = (holder(&vm), other_vm.tenant());
+    assert_eq!([tenant.ask("decoder"), neighbour.ask("take 32")], [0, OUT_OF_MEMORY]);
+    host.expect_logged("hardware decoder");
+    assert_eq!([tenant.ask("check"), tenant.ask("decoder")], [0, 0]);
+    eventually(|| neighbour.ask("take 32") == 0);
+    assert_eq!(host.on_card("a"), 0);
+}
+
+#[test]
 fn a_tenant_stays_on_the_card_if_the_host_has_no_memory_for_it() {
     // The simulated card's memory costs nothing until it is touched.
     let host = Host::new();

@@ -12,6 +12,7 @@ use remoting_transport::agent;
 
 use crate::cuda::{Word, download, kernel, launch, pattern, pinned_cell, start};
 use crate::holdings::Holdings;
+use crate::jpeg::Decoder;
 use crate::rig::{MIB, eventually};
 
 pub const OUT_OF_MEMORY: usize = 2;
@@ -136,7 +137,7 @@ fn obey() {
     // SAFETY: this only sets a timer, which ends a program that hangs.
     unsafe { libc::alarm(600) };
     let mut computing: Option<thread::JoinHandle<()>> = None;
-    let (mut holdings, mut taken) = (Holdings::default(), Vec::new());
+    let (mut holdings, mut taken, mut decoder) = (Holdings::default(), Vec::new(), None);
     for order in io::stdin().lines().map(Result::unwrap) {
         assert!(computing.as_ref().is_none_or(|it| !it.is_finished()), "the loop has failed");
         let (verb, mebibytes) = order.split_once(' ').unwrap_or((&order, "0"));
@@ -179,6 +180,14 @@ fn obey() {
                 let shape = ArrayShape { extent: [bytes as u64 / 4, 0, 0], ..Default::default() };
                 call!(cuArray3DCreate_v2(&mut out, &shape))
             }
+            // Makes one, or destroys the one that it has.
+            "decoder" => match decoder.take() {
+                Some(decoder) => Decoder::destroy(&decoder),
+                None => {
+                    decoder = Some(Decoder::new(get!(cuCtxGetCurrent())));
+                    0
+                }
+            },
             "total" => {
                 let mut memory = [0_usize; 3];
                 ok!(nvmlInit_v2());

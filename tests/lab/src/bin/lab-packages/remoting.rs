@@ -18,7 +18,8 @@ pub fn a_confined_guest_computes_over_an_nvdimm() {
         "mkdir -p /tmp/tenant && cd /tmp/tenant && tar -xf {base} && tar -xf {cuda}
         cp usr/bin/vgpu-guest /usr/bin/lab-tenant .
         cp usr/lib/vgpu-guest/libcuda.so.1 libvgpu_cuda.so
-        cp usr/lib/vgpu-guest/libnvidia-ml.so.1 libvgpu_nvml.so"
+        cp usr/lib/vgpu-guest/libnvidia-ml.so.1 libvgpu_nvml.so
+        cp usr/lib/vgpu-guest/libnvcuvid.so.1 libvgpu_nvcuvid.so"
     ));
     Guest::pack("/tmp/tenant");
     // The other is sliced for the VM of the step before.
