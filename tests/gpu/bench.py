@@ -62,7 +62,7 @@ def workload_row(measurement: Measurement, limit: float) -> Row:
     row.failure = measurement.failure
     if all(measurement.costs.values()):
         row.native, row.remoted = map(measurement.median, Side)
-        row.figure, row.rounds = row.remoted / row.native, measurement.costs
+        row.figure, row.rounds = measurement.ratio(), measurement.costs
     return row
 
 
@@ -101,7 +101,7 @@ def parse_options() -> argparse.Namespace:
     known = [*RATIO_LIMITS, *FOOTPRINTS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=known, help=f"any of: {', '.join(known)}")
-    parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
+    parser.add_argument("--rounds", type=int, default=12, help="default: %(default)s")
     parser.add_argument("--fresh", action="store_true", help="new processes for every round")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     add_options(parser)

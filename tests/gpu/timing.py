@@ -17,6 +17,10 @@ from values import require_same_value, result_row
 
 # Marks the lines of programs/prompted.py among those of the workload.
 PROMPTED = "prompted:"
+# The speed of these differs by up to a tenth from one process to the next, and stays so while it
+# lives. So they get new processes after this many rounds.
+BY_PROCESS = {"launch", "round_trip", "compiled", "gpt2_decode", "upload_pageable"}
+ROUNDS_OF_A_PROCESS = 3
 
 
 @dataclass
@@ -30,6 +34,11 @@ class Measurement:
 
     def median(self, side: Side) -> float:
         return statistics.median(self.costs[side])
+
+    def ratio(self) -> float:
+        """Remoted over native, round by round, since a machine's speed drifts for both."""
+        rounds = zip(self.costs[Side.REMOTED], self.costs[Side.NATIVE], strict=True)
+        return statistics.median(remoted / native for remoted, native in rounds)
 
     @contextlib.contextmanager
     def noting_failure(self, where: str) -> Iterator[None]:
@@ -107,7 +116,8 @@ def run_rounds(
             # Start-up can be timed only once in a process.
             lasting = reuse and measurement.name != "startup"
             for number in rounds:
-                if number == rounds[0] or not lasting:
+                is_spent = measurement.name in BY_PROCESS and number % ROUNDS_OF_A_PROCESS == 0
+                if number == rounds[0] or is_spent or not lasting:
                     pairs.append(Pair(rig, measurement, lasting, stack))
                 by_round[number].append(pairs[-1])
         for pair in pairs:

@@ -148,12 +148,13 @@ def gpt2_decode():
 
 
 def graph_replay():
-    cells = torch.zeros(8, device=GPU)
+    # So small a kernel's time varies by a sixth with where its bytes lie, so each has its own.
+    rows = torch.zeros((100, 2560), device=GPU)[:, :8]
     with torch.cuda.graph(recording := torch.cuda.CUDAGraph()):
-        for _ in range(100):
+        for cells in rows:
             cells.add_(1)
     seconds = timed(recording.replay, steps=300)[0]
-    return seconds * MICRO, float(cells[0])
+    return seconds * MICRO, float(rows.sum())
 
 
 def compiled():
