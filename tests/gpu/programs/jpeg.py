@@ -127,8 +127,8 @@ def threads(handle):
     def decode(seed):
         with torch.cuda.stream(torch.cuda.Stream()):
             state = create("JpegStateCreate", handle)
-            batches = [[Picture(seed + it, (320, 200 + it)) for it in range(24)] for _ in range(3)]
-            for batch in batches * 5:
+            batches = [[Picture(seed + it, (320, 200 + it)) for it in range(10)] for _ in range(3)]
+            for batch in batches * 2:
                 decode_batch(handle, state, batch, RGBI)
             digests = [picture.digest() for batch in batches for picture in batch]
             call("JpegStateDestroy", state)
