@@ -24,8 +24,15 @@ impl Files {
         self.folder.join(format!("{vm}.{kind}"))
     }
 
+    /// In one step, since libvirt never shows another thread half a definition.
+    fn replace(&self, file: PathBuf, xml: &str) {
+        let new = tempfile::NamedTempFile::new_in(self.folder.parent().unwrap()).unwrap();
+        fs::write(&new, xml).unwrap();
+        new.persist(file).unwrap();
+    }
+
     pub fn put(&self, vm: u32, xml: &str) {
-        fs::write(self.file(vm, "xml"), xml).unwrap();
+        self.replace(self.file(vm, "xml"), xml);
     }
 
     pub fn undefine(&self, vm: u32) {
@@ -42,7 +49,10 @@ impl Files {
 
     pub fn set_live(&self, vm: u32, xml: Option<&str>) {
         let file = self.file(vm, "live");
-        xml.map_or_else(|| fs::remove_file(&file), |xml| fs::write(&file, xml)).unwrap();
+        match xml {
+            Some(xml) => self.replace(file, xml),
+            None => fs::remove_file(file).unwrap(),
+        }
     }
 
     pub fn numbers(&self) -> Vec<u32> {
